@@ -125,10 +125,11 @@ def test_affine(backend, rng, layout, dtype):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("exact", "tolerance"), [(False, 64 * EPS), (True, 2.0**-85)])
-def test_gradient(backend, rng, layout, exact, tolerance):
+@pytest.mark.parametrize("zero_targets", [0, 2])
+def test_gradient(backend, rng, layout, exact, tolerance, zero_targets):
     fractions = np.vectorize(lambda value: Fraction(float(value)), otypes=[object])
     for index, shape in enumerate([(1, 1, 1), (301, 3, 1), (130, 17, 2), (9, 131, 5), (11, 4, 35)]):
-        _, p, k = shape
+        p, k = shape[1], shape[2] + zero_targets
         X, Y, w = block = draw(rng, shape, ["f4", "f8"][index % 2], index % 3 != 1)
         model = np.r_[rng.random(p) + 50, rng.random(k) - 9], rng.standard_normal((p, k)), rng.random(k)
         placed = Block(*(place(backend, array, layout) for array in block))
@@ -136,7 +137,7 @@ def test_gradient(backend, rng, layout, exact, tolerance):
 
         origin, coef, level = map(fractions, model)
         design = np.hstack([fractions(X) - origin[:p], np.ones((len(X), 1), int)])
-        residual = fractions(Y) - origin[p:] - design[:, :p] @ coef - level
+        residual = fractions(np.pad(Y, [(0, 0), (0, zero_targets)])) - origin[p:] - design[:, :p] @ coef - level
         residual *= 1 if w is None else fractions(w)[:, None]
         error = fractions(high) + fractions(low) - design.T @ residual
         assert abs(error).max() <= tolerance * (abs(design).T @ abs(residual)).max()
@@ -144,8 +145,9 @@ def test_gradient(backend, rng, layout, exact, tolerance):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("shape", [(1, 160, 1), (4999, 257, 1), (203, 250, 2), (67, 1000, 3), (35, 2048, 4)], ids=str)
-def test_gradient_of_long_rows(backend, rng, dtype, shape):
-    _, p, k = shape
+@pytest.mark.parametrize("zero_targets", [0, 2])
+def test_gradient_of_long_rows(backend, rng, dtype, shape, zero_targets):
+    p, k = shape[1], shape[2] + zero_targets
     for weighted in False, True:
         X, Y, w = block = draw(rng, shape, dtype, weighted)
         origin, coef, level = model = np.r_[np.full(p, 50.5), np.full(k, -9.5)], rng.random((p, k)), rng.random(k)
@@ -153,6 +155,7 @@ def test_gradient_of_long_rows(backend, rng, dtype, shape):
         high, low = map(backend.to_host, backend.gradient(placed, *map(backend.asarray, model), False))
 
         design = np.hstack([X.astype(np.longdouble) - origin[:p], np.ones((len(X), 1))])
+        Y = np.pad(Y, [(0, 0), (0, zero_targets)])
         residual = (Y - origin[p:] - design[:, :p] @ coef - level) * (w[:, None] if weighted else 1)
         assert abs(high + low - design.T @ residual).max() <= 64 * EPS * (abs(design).T @ abs(residual)).max()
 

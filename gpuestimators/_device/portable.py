@@ -34,10 +34,14 @@ def merge_pairwise(summaries: Iterable[Summary], merge: Callable[[Summary, Summa
     return total
 
 
-def _pieces(block: Block, piece_bytes: int, least_rows: int) -> Iterator[Block]:
+def _pieces(xp: Any, block: Block, k: int, piece_bytes: int) -> Iterator[Block]:
+    """Cut a block by rows, and fill Y up to k columns with zeros."""
     X, Y, w = block
-    for rows in spans(len(X), max(piece_bytes // (8 * (X.shape[1] + Y.shape[1])), least_rows)):
-        yield Block(X[rows], Y[rows], None if w is None else w[rows])
+    for rows in spans(len(X), max(piece_bytes // (8 * (X.shape[1] + k)), min(max(k, 32), 1024))):
+        targets = Y[rows]
+        if missing := k - Y.shape[1]:
+            targets = xp.concatenate([targets, xp.zeros((len(targets), missing), Y.dtype)], axis=1)
+        yield Block(X[rows], targets, None if w is None else w[rows])
 
 
 def median_row(xp: Any, block: Block) -> Array:
@@ -68,7 +72,7 @@ def gradient(
     p, k = coef.shape
     total = xp.zeros((p + 1, k)), xp.zeros((p + 1, k))
     # The exact route holds about eight arrays the size of its piece.
-    for piece in _pieces(block, piece_bytes // 8 if exact else piece_bytes, min(max(k, 32), 1024)):
+    for piece in _pieces(xp, block, k, piece_bytes // 8 if exact else piece_bytes):
         total = twofold.add(total, (_exact_gradient if exact else _plain_gradient)(xp, piece, origin, coef, level))
     return total
 

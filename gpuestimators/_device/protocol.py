@@ -96,5 +96,6 @@ class Device(Protocol):
     def gradient(self, block: Block, origin: Array, coef: Array, level: Array, exact: bool) -> tuple[Array, Array]:
         """Return [X − origin, 1]ᵀ W R, of shape (p + 1, k), for R = (Y − origin) − (X − origin) coef − level.
 
-        The result is a sum (high, low). With ``exact`` it is good to about twice the precision of float64.
+        Y may have fewer than k columns, and the rest are then zeros. The result is a sum (high, low). With ``exact`` it
+        is good to about twice the precision of float64.
         """

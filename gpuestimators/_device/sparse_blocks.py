@@ -91,7 +91,7 @@ class SparseBlocks:
         return Moments(host(origin), weight, host(sums), host(squares), device.algebra(p, k).asarray(products))
 
     def gradient(self, block: Block, origin: Array, coef: Array, level: Array, exact: bool) -> twofold.Pair:
-        """As `Device.gradient`, and always exact, which leaves enough digits to subtract the origin afterwards."""
+        """As `Device.gradient` for a Y of k columns. Always exact, so that the origin can be subtracted afterwards."""
         xp, (p, k) = self.xp, coef.shape
         X, Y, w = block
         shift = twofold.SlicedMatrix(xp, (origin[None, :p], 0.0)).times((coef, 0.0))

@@ -83,7 +83,9 @@ def _with_penalty(call: Call, a: Array, l2_regularizer: Any) -> tuple[Array, Arr
     xp = call.xp
     if isinstance(l2_regularizer, Real):
         least = most = float(l2_regularizer)
-        alpha = xp.full(a.shape[:-2], least)
+        # CuPy's `full` takes several times as long, and a whole call may take less than half a millisecond.
+        alpha = xp.empty(a.shape[:-2])
+        alpha.fill(least)
     else:
         alpha = call.device.asarray(number_array(l2_regularizer, "l2_regularizer"))
         if alpha.dtype.kind == "c":

@@ -139,7 +139,7 @@ def test_more_members_than_a_grids_short_axes_hold(la, rng, dtype, check):
 @pytest.mark.parametrize("device", ["cuda"])
 @pytest.mark.parametrize("n", [17, 33])
 def test_more_members_than_one_launch_of_a_batched_routine_takes(la, backend, rng, n):
-    a = positive(rng, (3,), n, np.complex64 if n < 32 else np.float32)
+    a = positive(rng, (3,), n, np.complex128 if n < 32 else np.float32)
     stack = backend.xp.tile(backend.asarray(a), (2**16 // 3 + 9, 1, 1))
     for name, *sides in ["cholesky"], ["det"], ["inv"], ["solve", a[0, 0]], ["solve_triangular", a[0, 0]]:
         last = la.down(getattr(linalg, name)(stack, *sides)[-3:])

@@ -14,7 +14,8 @@ from gpuestimators._device.protocol import Array
 # A team is the lanes of a warp that share a matrix, and a solo is a thread that has one to itself.
 _TEAMS = (4, 8, 16, 32)
 _TYPES = dict(zip("fdFD", (*FLOATS, "complex<float>", "complex<double>"), strict=True))
-_LARGEST_TEAM = {"f": 32, "c": 16}
+# A lane keeps its row in registers, beside a copy of the pivot row.
+_MOST_ROW_BYTES = 256
 _SOLOS = [(np.dtype(np.float32), n) for n in range(1, 11)] + [(np.dtype(np.float64), n) for n in range(1, 9)]
 _TEAM_BLOCK, _SOLO_BLOCK = 128, 64
 _SHARED_OPT_IN = 97  # cudaDevAttrMaxSharedMemoryPerBlockOptin
@@ -26,7 +27,7 @@ _STAGE_ROWS = 32
 
 
 def has_team(order: int, dtype: np.dtype[Any]) -> bool:
-    return order <= _LARGEST_TEAM[dtype.kind]
+    return order <= _TEAMS[-1] and order * dtype.itemsize <= _MOST_ROW_BYTES
 
 
 def team_kernel(name: str, *sources: str, types: str = "fd") -> Kernel:

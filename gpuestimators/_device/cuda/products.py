@@ -75,7 +75,7 @@ def _in_two(block: Block, origin: Array, coef: Array, level: Array, exact: bool)
     X, n, (p, k) = block.X, len(block.X), coef.shape
     variant = X.dtype, _width(k), exact
     residuals, lanes = cupy.empty((n, k, 1 + exact)), _row_lanes(X)
-    arguments = *map(matrix, block), origin, coef, level, np.int32(lanes), residuals
+    arguments = *map(matrix, block), origin, coef, level, np.int64(k), np.int32(lanes), residuals
     _RESIDUALS(*variant)(_grid(_teams(n, k) * lanes), (_THREADS,), arguments)
 
     lanes = 32 if by_column(X) or p < 16 else 1

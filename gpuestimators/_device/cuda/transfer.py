@@ -30,11 +30,8 @@ _GROUPS_AHEAD = 1
 
 
 def upload(array: NDArray[Any], dtype: np.dtype[Any]) -> Array:
-    dtype = dtype.newbyteorder("=")
-    if array.nbytes < THREADED_BYTES:
-        return _upload_directly(array, dtype)
     with closing(_Courier()) as courier:
-        return _arrived(courier.upload(array, dtype), courier.collect())
+        return _arrived(courier.upload(array, dtype.newbyteorder("=")), courier.collect())
 
 
 def _upload_directly(array: NDArray[Any], dtype: np.dtype[Any]) -> Array:
@@ -110,7 +107,8 @@ class _Courier:
         return started
 
     def close(self) -> None:
-        wait([transfer for transfer in self._collected + self._started if not transfer.cancel()])
+        if running := [transfer for transfer in self._collected + self._started if not transfer.cancel()]:
+            wait(running)
 
     def send(self, host: NDArray[Any], device: Array) -> None:
         with device.device, np.errstate(all="ignore"):

@@ -53,7 +53,7 @@ def solve_preconditioned(problem: Problem, rows: Rows) -> Solution | None:
         return None
     start, corrector, _ = first_solution(problem, gram, factor, factor.solve(gram.xy), slice(None))
 
-    scale, flat = start.device.to_host(corrector.scale), gram.device.to_host(gram.squares[: len(gram.xx)]) == 0
+    scale, flat = start.device.to_host(corrector.scale), start.device.to_host(corrector.spread) == 0
     probes = _probes(factor, gram.centre.weight, free=np.append(~flat, problem.fit_intercept))
     iterate = Iterate(problem, gram.centre, alpha, slice(None), start, corrector, probes)
 

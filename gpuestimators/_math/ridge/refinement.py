@@ -125,11 +125,8 @@ class Iterate:
 
 
 def _gradient(targets: Any, exact: bool, model: Array, k: int, device: Device, block: Block) -> twofold.Pair:
-    (n, p), Y, model = block.X.shape, block.Y[:, targets], device.asarray(model)
-    if Y.shape[1] < k:
-        padded = device.xp.zeros((n, k), Y.dtype)
-        padded[:, : Y.shape[1]], Y = Y, padded
+    p, model = block.X.shape[1], device.asarray(model)
     origin, level, coef = model[: p + k], model[p + k : p + 2 * k], model[p + 2 * k :].reshape(p, k)
-    high, low = device.gradient(block._replace(Y=Y), origin, coef, level, exact)
+    high, low = device.gradient(block._replace(Y=block.Y[:, targets]), origin, coef, level, exact)
     high = device.to_host(high)
     return high, device.to_host(low) if exact else np.zeros_like(high)

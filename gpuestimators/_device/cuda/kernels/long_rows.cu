@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(THREADS)
     auto fetch = [&](long long first) {
         if (!finishes) return;
         long long row = min(first + rows.own_row, rows.end - 1);
-        target.fetch(Y.at(row, rows.own_target), Y.wide);
+        if (rows.own_target < Y.columns) target.fetch(Y.at(row, rows.own_target), Y.wide);
         if (w.columns) weight.fetch(w.at(row, 0), w.wide);
     };
     fetch(rows.begin);

@@ -67,18 +67,18 @@ __global__ void __launch_bounds__(THREADS)
 template <class T, int K, bool EXACT, class Number = typename Precision<EXACT>::Number>
 __global__ void __launch_bounds__(THREADS)
     residuals(Matrix X, Matrix Y, Matrix w, const double* __restrict__ origin, const double* __restrict__ coef,
-              const double* level, int lanes, Number* out) {
-    Team<Number, K> team(X.rows, Y.columns, lanes, 1);
+              const double* level, long long k, int lanes, Number* out) {
+    Team<Number, K> team(X.rows, k, lanes, 1);
     team.multiply(
         0, X.columns, [&](int r, long long j) { return Number::difference(origin[j], load<T>(X.at(team.row(r), j))); },
-        [&](long long j, int c) { return coef[j * Y.columns + team.target(c)]; });
+        [&](long long j, int c) { return coef[j * k + team.target(c)]; });
     team.finish([&](long long i, long long c, Number sum) {
-        sum.add(Number::difference(Y(i, c), origin[X.columns + c]));
+        sum.add(Number::difference(c < Y.columns ? Y(i, c) : 0, origin[X.columns + c]));
         sum.add(Number::of(-level[c]));
         Number weighted = {};
         double weight = w.columns ? w(i, 0) : 1;
         if (weight > 0) weighted.add_product(sum.normalised(), weight);
-        out[i * Y.columns + c] = weighted;
+        out[i * k + c] = weighted;
     });
 }
 
