@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpuestimators._device.cpu import moments as cpu_moments
 from gpuestimators._device.cpu.device import CPU
 from gpuestimators._device.protocol import Block
 
@@ -177,3 +178,23 @@ def test_transfers_in_many_pieces(backend, rng, monkeypatch, dtype):
         assert_array_equal(streamed.get(), view)
         assert_array_equal(backend.to_host(backend.asarray(view)), view)
         assert_array_equal(backend.to_host(streamed[::2]), view[::2])
+
+
+@pytest.mark.parametrize("shape", [(140_001, 5, 1), (20_001, 70, 2), (3001, 20, 4000)], ids=str)
+def test_slabs_filled_by_other_threads_give_the_same_moments(rng, monkeypatch, shape):
+    block = draw(rng, shape, "f4", True)
+    monkeypatch.setattr(cpu_moments, "blas_threads", lambda: 1)
+    alone = CPU.moments(block)
+    monkeypatch.setattr(cpu_moments, "blas_threads", lambda: 16)
+    for helped, expected in zip(CPU.moments(block), alone, strict=True):
+        assert_array_equal(helped, expected)
+    if shape[2] < 3:
+        check_moments(CPU, block, "C")
+
+
+@pytest.mark.filterwarnings("error")
+def test_overflow_in_another_thread_is_as_quiet_as_in_this_one(monkeypatch):
+    monkeypatch.setattr(cpu_moments, "blas_threads", lambda: 16)
+    X = np.resize([1e308, -1e308], (40_000, 1))
+    with CPU.active():
+        assert not np.isfinite(CPU.moments(Block(X, X[:, :0], None), X[0]).squares).any()

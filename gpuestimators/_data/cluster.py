@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise
@@ -24,6 +24,7 @@ from gpuestimators._data.rowwise import RowMap
 from gpuestimators._data.validation import NO_WEIGHT, check_features, check_weights, real_array
 from gpuestimators._device import select
 from gpuestimators._device.cpu.device import CPU
+from gpuestimators._device.cpu.threads import turn_at_blas
 from gpuestimators._device.portable import merge_pairwise
 from gpuestimators._device.protocol import Array, Block, Device
 from gpuestimators._math.rows import Summary
@@ -62,6 +63,7 @@ class ClusterRows:
     allow_all_zero: bool
 
     resident = False
+    row_major = False
     sparse = False
 
     @property
@@ -153,9 +155,13 @@ def _apply(row_map: RowMap, width: int, row_of_chunks: list[Array]) -> Array:
         return row_map(X)
 
 
-@cache
 def _turn_on(device_name: str) -> AbstractContextManager[Any]:
-    return nullcontext() if device_name == CPU.name else Semaphore(_TASKS_PER_GPU)
+    return turn_at_blas() if device_name == CPU.name else _turn_on_gpu(device_name)
+
+
+@cache
+def _turn_on_gpu(device_name: str) -> Semaphore:
+    return Semaphore(_TASKS_PER_GPU)
 
 
 def _aligned(array: Any, lengths: tuple[int, ...]) -> Any:
@@ -198,7 +204,7 @@ def _require_shape(chunk: Any, shape: tuple[int, int], name: str) -> None:
 
 def _merge(merge: Any, *parts: tuple[Any, bool]) -> tuple[Any, bool]:
     summaries, any_weight = zip(*parts, strict=True)
-    with CPU.active():
+    with turn_at_blas(), CPU.active():
         return merge_pairwise(summaries, merge), any(any_weight)
 
 

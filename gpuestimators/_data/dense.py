@@ -42,6 +42,10 @@ class DenseRows:
         return device_of(self.X) is self.device and self.index is None and not isinstance(base, np.memmap)
 
     @property
+    def row_major(self) -> bool:
+        return bool(self.X.strides[1] == self.X.itemsize)
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         return len(self.X if self.index is None else self.index), self.X.shape[1], self.Y.shape[1]
 

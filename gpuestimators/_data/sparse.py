@@ -36,6 +36,7 @@ class SparseRows:
     """The rows that count, where they are not all."""
 
     resident = False
+    row_major = False
     sparse = True
 
     @property

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 class Rough(Protocol):
-    def pays(self, n: int, p: int, k: int, passes: int) -> bool:
+    def pays(self, n: int, p: int, k: int, passes: int, row_major: bool) -> bool:
         """Whether `moments` and this many gradients of k columns take less time than float64 moments."""
 
     def moments(self, block: "Block") -> "Moments":

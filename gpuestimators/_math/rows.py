@@ -35,6 +35,10 @@ class Rows(Protocol):
         """Whether X is dense and lies in the memory of the device, so that reading it again is cheap."""
 
     @property
+    def row_major(self) -> bool:
+        """Whether the entries of a row of X are known to lie side by side."""
+
+    @property
     def sparse(self) -> bool:
         """Whether X is held as a sparse matrix."""
 

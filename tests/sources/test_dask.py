@@ -1,5 +1,8 @@
 """Dask collections on the threaded scheduler. test_cluster.py has worker processes."""
 
+from contextlib import suppress
+from threading import Barrier, BrokenBarrierError
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -16,6 +19,8 @@ from gpuestimators import (
     GPURidgeLeastSquares,
     GPURidgeLeastSquaresCV,
 )
+from gpuestimators._device.cpu import threads
+from gpuestimators._device.cpu.device import Cpu
 from gpuestimators.exceptions import ConditioningWarning
 from tests.sources.tables import LINE, assert_exact, mixed_table, some_weights
 
@@ -227,3 +232,20 @@ def test_cupy_chunks_are_fitted_and_predicted_on_the_card(rng, fast):
     classifier = GPURidgeClassifier().fit(lazy_X, labels)
     assert_array_equal(classifier.predict(lazy_X).compute(), GPURidgeClassifier().fit(X, labels).predict(X))
     assert GaussianLogDet(0.1).fit(lazy_X).score(lazy_X) == pytest.approx(GaussianLogDet(0.1).fit(X).score(X))
+
+
+@pytest.mark.parametrize(("blas_threads", "patience", "meetings"), [(1, 60, 2), (4, 0.5, 0)])
+def test_chunks_on_the_cpu_take_turns_at_a_threaded_blas(monkeypatch, blas_threads, patience, meetings):
+    barrier, met, moments = Barrier(2, timeout=patience), [], Cpu.moments
+
+    def meet(*arguments):
+        with suppress(BrokenBarrierError):
+            met.append(barrier.wait())
+        return moments(*arguments)
+
+    monkeypatch.setattr(threads, "blas_threads", lambda: blas_threads)
+    monkeypatch.setattr(Cpu, "moments", meet)
+    with dask.config.set(num_workers=2):
+        model = GaussianLogDet(device="cpu").fit(da.from_array(np.arange(62.0)[:, None], (31, 1)))
+    assert_allclose(model.location_, [30.5])
+    assert len(met) == meetings

@@ -35,3 +35,9 @@ def test_a_memory_map_is_not_cheap_to_read_again(tmp_path):
     for mode, resident in (None, True), ("r", False):
         X = np.load(tmp_path / "X.npy", mmap_mode=mode)[1:]
         assert training_rows(X, [1, 2, 3], None, device="cpu", verbose=False)[0].resident is resident
+
+
+def test_rows_know_whether_they_are_row_major():
+    X = np.arange(12.0).reshape(3, 4)
+    for array, expected in (X, True), (X[::2, :3], True), (np.asfortranarray(X), False), (X[:, ::2], False):
+        assert training_rows(array, array[:, 0], None, device="cpu", verbose=False)[0].row_major is expected

@@ -1,8 +1,14 @@
 """The moments of a block by BLAS, in float64 or, as a preconditioner, in float32."""
 
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from functools import partial
+from itertools import cycle, islice
+
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuestimators._device.cpu.threads import blas_threads, run_ahead
 from gpuestimators._device.portable import merge_pairwise, spans
 from gpuestimators._device.protocol import Array, Block, Moments
 
@@ -17,6 +23,8 @@ _FEW_TARGETS = 16
 # Rows of up to this many values are too short for NumPy's inner loops, and for BLAS to share between threads.
 _NARROW = 48
 _PIECE_ROWS = 128
+# A thread that fills slabs needs this many to repay its buffer, and this many cores not to get in BLAS's way.
+_HELPER_SLABS, _HELPER_CORES, _MOST_HELPERS = 4, 4, 3
 
 
 def moments(block: Block, origin: Array, dtype: DTypeLike) -> Moments:
@@ -26,14 +34,12 @@ def moments(block: Block, origin: Array, dtype: DTypeLike) -> Moments:
     most = min(_SLAB_ROWS, _SLAB_BYTES // (np.dtype(dtype).itemsize * head))
     # With very many targets a slab has fewer rows, but enough that adding up slabs costs less than forming them.
     step = min(max(most * min(8 * head, 1 + p + k) // (1 + p + k), 4 * p), len(X))
-    slab = _Slab(block, origin, dtype, step)
     square = np.empty((head, head), dtype)
 
-    def of_run(run: list[slice]) -> Array:
+    def of_run(run: Iterable[Array]) -> Array:
         """Z[:, :head]ᵀ Z for Z = √w [1, X − origin, Y − origin], and below it the squares of the other columns."""
         sums = np.zeros((head + 1, 1 + p + k))
-        for rows in run:
-            Z = slab.fill(rows)
+        for Z in run:
             left, right = Z[:, :head], Z[:, head:]
             sums[:-1, :head] += _square(left, square)
             if right.size:
@@ -41,10 +47,19 @@ def moments(block: Block, origin: Array, dtype: DTypeLike) -> Moments:
                 sums[-1, head:] += np.einsum("ij,ij->j", right, right)
         return sums
 
-    slabs = list(spans(len(X), step))
-    total = merge_pairwise((of_run(slabs[run]) for run in spans(len(slabs), _RUN_SLABS)), np.ndarray.__iadd__)
+    with closing(_fill_slabs(block, origin, dtype, step)) as slabs:
+        runs = (islice(slabs, _RUN_SLABS) for _ in spans(len(X), step * _RUN_SLABS))
+        total = merge_pairwise(map(of_run, runs), np.ndarray.__iadd__)
     squares = np.concatenate([total.diagonal()[1:head], total[-1, head:]])
     return Moments(origin, float(total[0, 0]), total[0, 1:], squares, total[1 : 1 + p, 1:])
+
+
+def _fill_slabs(block: Block, origin: Array, dtype: DTypeLike, step: int) -> Generator[Array, None, None]:
+    """NumPy fills a slab on one core, which with many cores takes longer than the product. So the two overlap."""
+    parts = list(spans(len(block.X), step))
+    helpers = min(len(parts) // _HELPER_SLABS, blas_threads() // _HELPER_CORES, _MOST_HELPERS)
+    slabs = cycle([_Slab(block, origin, dtype, step) for _ in range(helpers + 1)])
+    return run_ahead((partial(next(slabs).fill, rows) for rows in parts), helpers)
 
 
 class _Slab:

@@ -1,9 +1,9 @@
 """Float32 products on the host, where BLAS forms them twice as fast as float64 ones."""
 
 import numpy as np
-from threadpoolctl import threadpool_info
 
 from gpuestimators._device.cpu.moments import moments
+from gpuestimators._device.cpu.threads import blas_threads
 from gpuestimators._device.portable import median_row
 from gpuestimators._device.protocol import Block, Moments
 
@@ -14,13 +14,10 @@ _LEAST_WORK = 1e9
 
 
 class CpuRough:
-    def pays(self, n: int, p: int, k: int, passes: int) -> bool:
+    def pays(self, n: int, p: int, k: int, passes: int, row_major: bool) -> bool:
         least_features = passes * (_PASS_FEATURES + _COLUMN_FEATURES * k)
-        if n * p * p < _LEAST_WORK or p < least_features:
-            return False
-        # More threads speed up the products, but a gradient is mostly NumPy's work, on one.
-        threads = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
-        return p >= least_features * threads**0.5
+        # More threads speed up the products by more than they do a gradient, which is mostly NumPy's work.
+        return n * p * p >= _LEAST_WORK and p >= least_features * blas_threads() ** 0.5
 
     def moments(self, block: Block) -> Moments:
         return moments(block, median_row(np, block), np.float32)

@@ -22,7 +22,7 @@ _SLAB_ROWS = 2**14
 
 # Cards made for float64 have a float32-to-float64 ratio of 2; the others, 32 or 64.
 _FAST_FLOAT64 = 4
-# A pass takes this many columns in its stride.
+# A pass takes this many columns in its stride, and with no more it reads a row-major X once.
 _PASS_COLUMNS = 4
 
 
@@ -30,11 +30,12 @@ class _Least(NamedTuple):
     """The smallest problem that gains, if it needs one pass."""
 
     features: int
+    features_with_two_reads: int  # where a pass reads X twice
     work: float  # n p², which must outlast the further launches
     rows_per_feature: int  # with fewer, rounding errors average out less, and more passes are needed
 
 
-_WITH_FAST_FLOAT64, _WITH_SLOW_FLOAT64 = _Least(200, 2e11, 100), _Least(48, 4e9, 1)
+_WITH_FAST_FLOAT64, _WITH_SLOW_FLOAT64 = _Least(200, 1000, 2e11, 100), _Least(48, 48, 4e9, 1)
 
 
 class CudaRough:
@@ -45,9 +46,10 @@ class CudaRough:
         self.long_instruction = int(card.compute_capability) >= 80
         self._device, self._processors = device, card.attributes["MultiProcessorCount"]
 
-    def pays(self, n: int, p: int, k: int, passes: int) -> bool:
+    def pays(self, n: int, p: int, k: int, passes: int, row_major: bool) -> bool:
         least, cost = self._least, passes * -(-k // _PASS_COLUMNS)
-        large = p >= cost * least.features and n * p * p >= cost * least.work and n >= least.rows_per_feature * p
+        features = least.features if row_major and k <= _PASS_COLUMNS else least.features_with_two_reads
+        large = p >= cost * features and n * p * p >= cost * least.work and n >= least.rows_per_feature * p
         return large and k < _SIDE
 
     def moments(self, block: Block) -> Moments:

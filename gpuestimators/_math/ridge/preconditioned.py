@@ -36,7 +36,8 @@ _SLOWEST, _MOST_STEPS = 0.25, 8
 def gains_from_preconditioning(problem: Problem, rows: Rows) -> bool:
     n, p, k = rows.shape
     passes = 1 if problem.promise > _EPS else 3
-    return rows.device.rough.pays(n, p, k + _PROBES, passes) and rows.resident and problem.has_one_penalty
+    pays = rows.device.rough.pays(n, p, k + _PROBES, passes, rows.row_major)
+    return pays and rows.resident and problem.has_one_penalty
 
 
 def solve_preconditioned(problem: Problem, rows: Rows) -> Solution | None:
