@@ -35,13 +35,14 @@ def merge_pairwise(summaries: Iterable[Summary], merge: Callable[[Summary, Summa
 
 
 def _pieces(xp: Any, block: Block, k: int, piece_bytes: int) -> Iterator[Block]:
-    """Cut a block by rows, and fill Y up to k columns with zeros."""
     X, Y, w = block
     for rows in spans(len(X), max(piece_bytes // (8 * (X.shape[1] + k)), min(max(k, 32), 1024))):
-        targets = Y[rows]
-        if missing := k - Y.shape[1]:
-            targets = xp.concatenate([targets, xp.zeros((len(targets), missing), Y.dtype)], axis=1)
-        yield Block(X[rows], targets, None if w is None else w[rows])
+        yield Block(X[rows], padded(xp, Y[rows], k), None if w is None else w[rows])
+
+
+def padded(xp: Any, Y: Array, k: int) -> Array:
+    """Fill targets up to k columns with zeros."""
+    return Y if Y.shape[1] == k else xp.concatenate([Y, xp.zeros((len(Y), k - Y.shape[1]), Y.dtype)], axis=1)
 
 
 def median_row(xp: Any, block: Block) -> Array:

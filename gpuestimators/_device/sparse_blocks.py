@@ -91,7 +91,7 @@ class SparseBlocks:
         return Moments(host(origin), weight, host(sums), host(squares), device.algebra(p, k).asarray(products))
 
     def gradient(self, block: Block, origin: Array, coef: Array, level: Array, exact: bool) -> twofold.Pair:
-        """As `Device.gradient` for a Y of k columns. Always exact, so that the origin can be subtracted afterwards."""
+        """As `Device.gradient`, and always exact, which leaves enough digits to subtract the origin afterwards."""
         xp, (p, k) = self.xp, coef.shape
         X, Y, w = block
         shift = twofold.SlicedMatrix(xp, (origin[None, :p], 0.0)).times((coef, 0.0))
@@ -100,7 +100,8 @@ class SparseBlocks:
         # About sixteen arrays of this height are alive at once.
         for span in portable.spans(len(X), max(self.block_bytes // (64 * k), p)):
             design = _SlicedSparse(X.rows(span), None if w is None else w[span])
-            residual = twofold.add(twofold.add((Y[span].astype(X.dtype), 0.0), offset), design.times(-coef))
+            targets = portable.padded(xp, Y[span], k).astype(X.dtype)
+            residual = twofold.add(twofold.add((targets, 0.0), offset), design.times(-coef))
             if w is not None:
                 residual = twofold.scale(residual, w[span, None].astype(X.dtype))
             total = twofold.add(total, design.transposed_times(residual))

@@ -27,6 +27,15 @@ QR_CONTRACTION = 16.0
 _ITERATIONS = 3
 
 
+def qr_noise(contraction: Any) -> Any:
+    """A bound on the error that a first correction through R adds, and which each later one shrinks.
+
+    Rounding a solution to float64 moves it along the strongest directions, and the correction for that spills into the
+    weakest, magnified by EPS · κ². So later steps must start from the unrounded solution.
+    """
+    return contraction * contraction
+
+
 def norms(xp: Any, a: Array) -> Array:
     """The norms (..., n) of the columns of a (..., m, n), without overflow or underflow on the way."""
     if a.shape[-2] == 0:

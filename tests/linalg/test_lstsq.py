@@ -72,6 +72,14 @@ def test_float64_goes_to_its_last_digits(la, rng, rounds, fast, m, n, alpha, con
     assert worst_error(la.lstsq(a, b, alpha, fast=fast), a, b, alpha) <= (1e-9 if fast else 1e-13)
 
 
+@pytest.mark.parametrize("alpha", [0.0, 1e-24])
+def test_rounding_between_corrections_costs_no_digits(la, rng, fast, alpha):
+    """It would leave an error of (EPS · condition)², which is 5e-10."""
+    a = conditioned(rng, 20, 30, 6, 1e11)
+    b = a @ rng.standard_normal((len(a), 6, 2))
+    assert worst_error(la.lstsq(a, b, alpha, fast=fast), a, b, alpha) <= (1e-10 if fast else 1e-14)
+
+
 def test_nists_regressions(la, rng, request, fast):
     if not (folder := request.config.getoption("--strd")):
         pytest.skip("pass --strd")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from benchmarks.digits import SETS, digits, load
 from gpuestimators._math.ridge import problem
@@ -139,6 +140,18 @@ def test_qr_reaches_the_last_digits(device, rng, rounds, block_bytes, condition,
         assert not doubts
         assert error_of(model.coef_, data, alpha, fit_intercept, exact) <= 1e-15
         np.testing.assert_allclose(model.intercept_, intercept, rtol=1e-13)
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("alpha", [0.0, 1e-24])
+@pytest.mark.parametrize("condition", [1e10, 1e11])
+def test_rounding_between_corrections_costs_no_digits(device, rng, rounds, container, alpha, condition):
+    """It would leave an error of (EPS · condition)²."""
+    for weights in [None, "uniform"] * rounds:
+        X, y, w = data = regression(rng, 40, 6, condition=condition, noise=0, k=2, weights=weights)
+        model, doubts = fit(Data(container(X), y, w), alpha=alpha, fast=False, device=device)
+        assert not doubts
+        assert error_of(model.coef_, data, alpha) <= 1e-14
 
 
 @pytest.mark.parametrize("alpha", [1e-8, 1e-3, 10.0])

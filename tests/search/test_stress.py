@@ -134,7 +134,8 @@ def test_a_search_equals_exact_refits(device, block_bytes, rounds, ordinary, che
 
 
 @pytest.mark.parametrize(
-    ("check", "seeds"), [(check_leave_one_out, [116, 165, 422, 477]), (check_evidence, [124, 257, 321, 486, 832])]
+    ("check", "seeds"),
+    [(check_folds, [307]), (check_leave_one_out, [116, 165, 422, 477]), (check_evidence, [124, 257, 321, 486, 832])],
 )
 def test_rare_problems_that_only_the_last_routes_get_right(device, block_bytes, check, seeds):
     for seed in seeds:

@@ -16,8 +16,8 @@ _LEAST_WORK = 1e9
 class CpuRough:
     def pays(self, n: int, p: int, k: int, passes: int, row_major: bool) -> bool:
         least_features = passes * (_PASS_FEATURES + _COLUMN_FEATURES * k)
-        # More threads speed up the products by more than they do a gradient, which is mostly NumPy's work.
-        return n * p * p >= _LEAST_WORK and p >= least_features * blas_threads() ** 0.5
+        # More threads speed up the products, but a gradient is mostly NumPy's work, on one.
+        return n * p * p >= _LEAST_WORK and p >= least_features * max(blas_threads() - 1, 1)
 
     def moments(self, block: Block) -> Moments:
         return moments(block, median_row(np, block), np.float32)

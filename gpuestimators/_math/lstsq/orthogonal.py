@@ -8,7 +8,7 @@ import numpy as np
 from gpuestimators._device.composed import binary_exponent
 from gpuestimators._device.protocol import Array, Device
 from gpuestimators._device.twofold import power_of_two
-from gpuestimators._math.conditioning import EPS, QR_CONTRACTION, RANK_CUT, condition, norms
+from gpuestimators._math.conditioning import EPS, QR_CONTRACTION, RANK_CUT, condition, norms, qr_noise
 from gpuestimators._math.lstsq.refinement import refine, signal
 from gpuestimators._math.minimum_norm import MinimumNorm, staircase
 
@@ -91,8 +91,16 @@ def _solve_tall(device: Device, a: Array, b: Array, alpha: Array, precision: Pre
             return linalg.solve_triangular(triangle, half, lower=False)
 
         problem = design[members], b[members], penalty[members]
+        contraction = contraction[members]
         x[members], error[members] = refine(
-            xp, problem, x[members], solve, scale=1.0, contraction=contraction[members], goal=precision.goal
+            xp,
+            problem,
+            x[members],
+            solve,
+            scale=1.0,
+            contraction=contraction,
+            goal=precision.goal,
+            noise=qr_noise(contraction),
         )
     x /= unit[:, :, None]
 

@@ -6,7 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from gpuestimators._device.protocol import Array
-from gpuestimators._math.conditioning import EPS, QR_CONTRACTION, RANK_CUT, condition, largest_singular_value, norms
+from gpuestimators._math.conditioning import (
+    EPS,
+    QR_CONTRACTION,
+    RANK_CUT,
+    condition,
+    largest_singular_value,
+    norms,
+    qr_noise,
+)
 from gpuestimators._math.minimum_norm import MinimumNorm, Staircase, staircase
 from gpuestimators._math.ridge import problem as doubt
 from gpuestimators._math.ridge.problem import Problem, Solution, by_penalty, intercept_of, signal, stored_size
@@ -70,7 +78,8 @@ class _Solver:
             return linalg.solve_triangular(r, half, lower=False) / scale[:, None]
 
         start = self.solution(coef, targets, "qr", kappa, *doubts)
-        solution, error = self.refined(start, error, alpha, targets, solve, QR_CONTRACTION * EPS * kappa)
+        contraction = QR_CONTRACTION * EPS * kappa
+        solution, error = self.refined(start, error, alpha, targets, solve, contraction, qr_noise(contraction))
         return _owning_up(solution, error, _FEW_DIGITS if self.problem.eps <= EPS else self.problem.promise)
 
     def wide(self, alpha: float, targets: Any) -> Solution:
@@ -122,7 +131,14 @@ class _Solver:
         return coef
 
     def refined(
-        self, start: Solution, error: float, alpha: float, targets: Any, solve: Any, contraction: float
+        self,
+        start: Solution,
+        error: float,
+        alpha: float,
+        targets: Any,
+        solve: Any,
+        contraction: float,
+        noise: float = 0.0,
     ) -> tuple[Solution, float]:
         """Refine where that is wanted and can work. Return the solution and its estimated error."""
         problem, xp = self.problem, self.xp
@@ -130,7 +146,7 @@ class _Solver:
         wanted = problem.polish or error > problem.promise / 10
         if wanted and problem.rows is not None and contraction < 0.1 and _can_refine(xp.concatenate([scale, y_norm])):
             corrector = Corrector(
-                lambda g: self.with_constants(solve(g[self.live])), contraction, True, scale, scale, y_norm
+                lambda g: self.with_constants(solve(g[self.live])), contraction, True, scale, scale, y_norm, noise
             )
             return refine(problem, self.root.centre, alpha, targets, start, corrector)
         return start, error

@@ -25,6 +25,7 @@ class Corrector(NamedTuple):
     scale: Array  # (p,) the weight of each coefficient in an error
     spread: Array  # (p,) and in the answer that the error is relative to; at most ``scale``
     y_norm: Array  # (k,)
+    noise: float = 0.0  # a bound on what the first correction adds to the error; see `qr_noise`
 
 
 class Step(NamedTuple):
@@ -42,16 +43,17 @@ def refine(
     """Correct a solution until its error is small enough or stops falling. Return it with that error's estimate."""
     iterate = Iterate(problem, centre, alpha, targets, start, corrector)
     goal = EPS / 4 if problem.polish else problem.promise / 10
-    previous = np.inf
+    previous, noise = np.inf, corrector.noise
     for _ in range(_MOST_STEPS):
         step = iterate.propose()
         if not step.size < previous / 2:
             return iterate.solution(), step.size
         iterate.advance(step)
-        previous = step.size
-        if step.size * corrector.contraction <= goal:
+        previous, error = step.size + noise, step.size * corrector.contraction + noise
+        if error <= goal:
             break
-    return iterate.solution(), previous * corrector.contraction
+        noise *= corrector.contraction
+    return iterate.solution(), error
 
 
 class Iterate:
@@ -82,22 +84,16 @@ class Iterate:
         self.coef = xp.concatenate([device.asarray(start.coef), probes[:p]], axis=1)
         self.origin, self.x_remainder = xp.concatenate([mean[:p], mean[p:][targets], 0 * probes[p]]), remainder[:p]
         self.level = xp.concatenate([remainder[p:][targets], probes[p]]) - self.x_remainder @ self.coef
-        self.unrounded = self.coef, 0.0
+        self.tail = xp.zeros_like(self.coef)  # what rounding took from the coefficients
 
     def propose(self) -> Step:
         """Read the rows, and return the correction that they ask for."""
-        assert self.problem.rows is not None
-        device, xp, k, exact = self.device, self.device.xp, self.k, self.corrector.exact
-        # One transfer serves all three.
-        model = device.to_host(xp.concatenate([self.origin, self.level, self.coef.ravel()]))
-        summarise = partial(_gradient, self.targets, exact, model, self.coef.shape[1])
-        high, low = map(device.asarray, self.problem.rows.reduce(summarise, twofold.add, sparse=True))
-        if exact:
-            # Near the answer the data's gradient and the penalty's cancel, so they too meet in twice the precision.
-            gradient, _ = twofold.add((high[:-1], low[:-1]), twofold.two_product(self.coef, -self.alpha))
-        else:
-            gradient = high[:-1] - self.alpha * self.coef
-        total = high[-1] * self.problem.fit_intercept
+        device, xp, k = self.device, self.device.xp, self.k
+        sums = self._gradient_at(self.origin, self.level, self.coef, self.targets)
+        if self.corrector.noise and self.tail.any():
+            origin = xp.concatenate([self.origin[: len(self.coef)], 0 * self.level])
+            sums = twofold.add(sums, self._gradient_at(origin, 0 * self.level, self.tail, slice(0)))
+        gradient, total = sums[0][:-1], sums[0][-1] * self.problem.fit_intercept
         gradient -= self.x_remainder[:, None] * total
         coef, drift = device.asarray(self.corrector.solve(self.start.device.asarray(gradient))), total / self.weight
 
@@ -108,15 +104,31 @@ class Iterate:
             coef, drift, float(((self.scale * relative) ** 2).sum(axis=0).max()) ** 0.5, float(abs(energy).max()) ** 0.5
         )
 
+    def _gradient_at(self, origin: Array, level: Array, coef: Array, targets: Any) -> twofold.Pair:
+        """`Device.gradient` over all the rows, with the penalty's."""
+        assert self.problem.rows is not None
+        device, exact = self.device, self.corrector.exact
+        # One transfer serves all three.
+        model = device.to_host(device.xp.concatenate([origin, level, coef.ravel()]))
+        summarise = partial(_gradient, targets, exact, model, coef.shape[1])
+        high, low = map(device.asarray, self.problem.rows.reduce(summarise, twofold.add, sparse=True))
+        if exact:
+            # Near the answer the data's gradient and the penalty's cancel, so they too meet in twice the precision.
+            high[:-1], low[:-1] = twofold.add((high[:-1], low[:-1]), twofold.two_product(coef, -self.alpha))
+        else:
+            high[:-1] -= self.alpha * coef
+        return high, low
+
     def advance(self, step: Step) -> None:
-        self.unrounded, self.coef = (self.coef, step.coef), self.coef + step.coef
+        # A step that was proposed without the tail makes up for it.
+        self.coef, self.tail = twofold.two_sum(self.coef, step.coef + self.tail if self.corrector.noise else step.coef)
         self.level = self.level + step.drift - self.x_remainder @ step.coef
 
     def solution(self) -> Solution:
         x_mean, y_mean = self.origin[: len(self.coef)], self.origin[len(self.coef) :]
         if self.corrector.exact:
             # The intercept is a small difference of large terms, and belongs to the coefficients before rounding.
-            explained = twofold.SlicedMatrix(self.device.xp, (-x_mean[None], 0.0)).times(self.unrounded)
+            explained = twofold.SlicedMatrix(self.device.xp, (-x_mean[None], 0.0)).times((self.coef, self.tail))
             intercept = twofold.add(explained, (y_mean, self.level))[0][0]
         else:
             intercept = y_mean - x_mean @ self.coef + self.level
