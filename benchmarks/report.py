@@ -10,8 +10,9 @@ import matplotlib.pyplot as plt
 from benchmarks.harness import OURS, RESULTS
 
 DOCS = Path(__file__).parents[1] / "docs"
-# The lettered workloads, and one order of each fused function.
-CHARTED = re.compile(r"[A-L]: |(cholesky|slogdet|inv)\b.* × 16\b")
+# The lettered workloads, J against its faster peer too, and one order of each fused function.
+CHARTED = re.compile(r"[A-L]: |Gaussian fit.*float32|(cholesky|slogdet|inv)\b.* × 16\b")
+JOBS = {"ridge": "ridge, ", "search": "20 penalties, ", "sources": "sparse ridge, "}
 
 
 def fastest_peer(record: dict) -> tuple[str, dict] | None:
@@ -75,15 +76,19 @@ def describe(machine: dict) -> str:
     return f"{text}. Versions: {versions}."
 
 
+def label(record: dict) -> str:
+    job = record["case"].replace(": ", ": " + JOBS.get(record["suite"], ""), 1)
+    return f"{job}\nagainst {fastest_peer(record)[0]}"
+
+
 def draw(records: list[dict], title: str) -> None:
     shown = [record for record in records if record["gpu"] and CHARTED.match(record["case"]) and speed_up(record)]
-    chart, axes = plt.subplots(figsize=(9, 1 + 0.42 * len(shown)), layout="constrained")
+    chart, axes = plt.subplots(figsize=(10, 1 + 0.42 * len(shown)), layout="constrained")
     gains = [speed_up(record) for record in shown]
-    labels = [f"{record['case']}\nagainst {fastest_peer(record)[0]}" for record in shown]
-    bars = axes.barh(labels, [gain - 1 for gain in gains], left=1, height=0.6, color="#2a6f97")
+    bars = axes.barh(list(map(label, shown)), [gain - 1 for gain in gains], left=1, height=0.6, color="#2a6f97")
     axes.bar_label(bars, [f"{figure(gain)}×" for gain in gains], padding=4)
     axes.set(xscale="log", xlim=(min(*gains, 1.0), 2.5 * max(gains)), title=title)
-    axes.set_xlabel("Times as fast as the fastest peer")
+    axes.set_xlabel("Times as fast as the peer")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(axis="y", labelsize=8)
     axes.invert_yaxis()

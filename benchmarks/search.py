@@ -84,7 +84,7 @@ def himalaya(X, y):
     from himalaya.ridge import RidgeCV
 
     set_backend("torch_cuda")
-    return RidgeCV(ALPHAS, fit_intercept=True, cv=FOLDS).fit(X, y).cv_scores_.cpu().numpy() * FOLDS / len(X)
+    return RidgeCV(ALPHAS, fit_intercept=True, cv=FOLDS).fit(X, y).cv_scores_.cpu().numpy()
 
 
 def folds(plain):

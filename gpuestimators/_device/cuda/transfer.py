@@ -24,7 +24,7 @@ THREADED_BYTES = 2**23
 """Smaller arrays are copied before the threads would have woken."""
 # The driver queues a copy this small at once, in less time than CuPy takes to stage it in pinned memory.
 _IMMEDIATE_BYTES = 2**16
-# The threads take turns at the interpreter lock for each piece, so more threads or smaller pieces are slower.
+# The threads take turns at the interpreter lock for each piece, so more threads or smaller pieces are no faster.
 _LEAST_PIECE_BYTES, _PIECE_BYTES, _MOST_THREADS = 2**22, 2**24, 12
 _GROUPS_AHEAD = 1
 
