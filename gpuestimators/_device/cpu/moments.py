@@ -57,7 +57,9 @@ def moments(block: Block, origin: Array, dtype: DTypeLike) -> Moments:
 def _fill_slabs(block: Block, origin: Array, dtype: DTypeLike, step: int) -> Generator[Array, None, None]:
     """NumPy fills a slab on one core, which with many cores takes longer than the product. So the two overlap."""
     parts = list(spans(len(block.X), step))
-    helpers = min(len(parts) // _HELPER_SLABS, blas_threads() // _HELPER_CORES, _MOST_HELPERS)
+    # A small block has no use for helpers, and asking BLAS about its threads can take longer than the fit.
+    if helpers := min(len(parts) // _HELPER_SLABS, _MOST_HELPERS):
+        helpers = min(helpers, blas_threads() // _HELPER_CORES)
     slabs = cycle([_Slab(block, origin, dtype, step) for _ in range(helpers + 1)])
     return run_ahead((partial(next(slabs).fill, rows) for rows in parts), helpers)
 
